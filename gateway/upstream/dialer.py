@@ -19,7 +19,7 @@ from gateway.upstream.surroundings import Owner, Surroundings
 from gateway.upstream.transport import Transport
 
 if TYPE_CHECKING:
-    from aiohttp import ClientSession
+    from gateway.upstream.web import Origin
 
 Notice = Callable[[str, Json], None]
 
@@ -27,7 +27,7 @@ Notice = Callable[[str, Json], None]
 class Dialer:
     def __init__(self, spec: ServerSpec, around: Surroundings) -> None:
         self.spec, self._around = spec, around
-        self._client: ClientSession | None = None
+        self._origin: Origin | None = None
         self._deprecated = False
 
     @cached_property
@@ -83,14 +83,13 @@ class Dialer:
         if isinstance(reach, Launch):
             return Stdio(self.spec.id, reach, self._around.groups, self._around.private_paths)
         # aiohttp takes a while to import, and a gateway with only local servers never needs it.
-        from gateway.upstream import http
+        from gateway.upstream import http, web
 
-        self._client = self._client or http.new_client(reach, self.spec.connect_timeout)
-        return (http.DeprecatedSse if self._deprecated else http.StreamableHttp)(
-            self._client, reach, self.bearer(owner)
-        )
+        self._origin = self._origin or web.Origin(reach, self.spec.connect_timeout)
+        transport = http.DeprecatedSse if self._deprecated else http.StreamableHttp
+        return transport(self._origin, reach, self.bearer(owner))
 
     async def close(self) -> None:
-        client, self._client = self._client, None
-        if client:
-            await client.close()
+        origin, self._origin = self._origin, None
+        if origin:
+            await origin.close()
