@@ -17,7 +17,9 @@ MOST_TURNS, LONGEST_WAIT = 12, 0.01
 class Crowd:
     is_dense = False
     _in_a_row = 0
-    _departure: asyncio.Event | None = None
+
+    def __init__(self) -> None:
+        self._gathered: list[asyncio.Future[None]] = []
 
     def enter(self) -> None:
         self._in_a_row += 1
@@ -30,22 +32,25 @@ class Crowd:
     def thin(self) -> None:
         """Called now and then. A crowd that is still there forms again at once."""
         # Or a request could pass those that are setting out, and a cancellation overtake its call.
-        self.is_dense = self._departure is not None
+        self.is_dense = bool(self._gathered)
 
     async def gather(self) -> None:
         """Wait for those who arrive while the group ahead passes."""
-        if self.is_dense and self._departure is None:
-            self._departure = asyncio.Event()
-            self._count_down(self._departure, MOST_TURNS, time.monotonic() + LONGEST_WAIT)
-        if self._departure:
-            await self._departure.wait()
+        if self.is_dense:
+            if not self._gathered:
+                asyncio.get_running_loop().call_soon(self._count_down, MOST_TURNS, time.monotonic() + LONGEST_WAIT)
+            departure: asyncio.Future[None] = asyncio.Future()
+            self._gathered.append(departure)
+            await departure
 
-    def _count_down(self, departure: asyncio.Event, turns: int, deadline: float) -> None:
-        if turns and time.monotonic() < deadline:
-            asyncio.get_running_loop().call_soon(self._count_down, departure, turns - 1, deadline)
-        else:
-            self._departure = None
-            departure.set()
+    def _count_down(self, turns: int, deadline: float) -> None:
+        if turns > 1 and time.monotonic() < deadline:
+            asyncio.get_running_loop().call_soon(self._count_down, turns - 1, deadline)
+            return
+        group, self._gathered = self._gathered, []
+        for departure in group:
+            if not departure.done():
+                departure.set_result(None)
 
     @types.coroutine
     def regroup(self) -> Generator[None]:

@@ -200,14 +200,22 @@ class Pipeline:
 
     async def _admit(self, call: Call) -> None:
         """Charge a call that needs no approval to its limits, and write its record."""
-        if call.limits:
-            call.request.trace.step("limits")
-            await self.dues.charge(call)
+        # A reload must not stop the server between the decision and the sending.
+        call.server.calls_due += 1
         try:
-            self.records.decided(call, "allow")
-        except AuditError:
-            self.refund(call)
-            raise
+            if call.limits:
+                await self.charge(call)
+            try:
+                await self.records.allowed(call)
+            except AuditError:
+                self.refund(call)
+                raise
+            except asyncio.CancelledError:
+                self.refund(call)
+                self.records.unsent(call)
+                raise
+        finally:
+            call.server.calls_due -= 1
 
     def _out_of_reach(self, call: Call) -> Refusal:
         server, call_id = call.server, call.subject["call_id"]

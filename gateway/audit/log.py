@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -42,6 +42,7 @@ class AuditLog:
         self._backlog_bytes = self._dropped = self._refused = 0
         self._trouble = ""  # why the last write failed, until there is room again
         self._observers: list[Observer] = []
+        self._put_off: list[Callable[[], None]] = []
         self._copier: Copier | None = None
         self._is_stalled = False
         self._upkeep, self._kept_up = Upkeep(state, secret, database, self.note), 0.0
@@ -67,31 +68,41 @@ class AuditLog:
         """The observer gets each record once it is written, and its line. It must not block, write or change either."""
         self._observers.append(observer)
 
-    def write(self, record: Record) -> None:
-        """Hand the record to the operating system, or raise."""
+    def write(self, *records: Record) -> None:
+        """Hand the records to the operating system, or raise and write none."""
+        if self._put_off:
+            self.flush()
         try:
             if self._trouble:
                 self._catch_up()
-            line = self._chains.current.append(_now(), encode(record))
+            lines = self._chains.current.append(_now(), map(encode, records))
         except OSError as error:
-            self._refused += 1
+            self._refused += len(records)
             self._trouble = _reason(error)
             raise self._failure(error) from error
-        if self._observers:
-            self._tell(record, line)
+        self._tell(records, lines)
 
-    def note(self, record: Record) -> None:
+    def note(self, *records: Record) -> None:
         """Record what has already happened: now if possible, otherwise once writing works again."""
         try:
-            self.write(record)
+            self.write(*records)
         except AuditError:
-            self._refused -= 1
-            encoded = encode(record)
-            if self._backlog_bytes + len(encoded) > BACKLOG_BYTES:
-                self._dropped += 1
-            else:
-                self._backlog.append((_now(), encoded))
-                self._backlog_bytes += len(encoded)
+            self._refused -= len(records)
+            for encoded in map(encode, records):
+                if self._backlog_bytes + len(encoded) > BACKLOG_BYTES:
+                    self._dropped += 1
+                else:
+                    self._backlog.append((_now(), encoded))
+                    self._backlog_bytes += len(encoded)
+
+    def put_off(self, writing: Callable[[], None]) -> None:
+        """Call this at the next `flush`, which comes before any other record is written."""
+        self._put_off.append(writing)
+
+    def flush(self) -> None:
+        due, self._put_off = self._put_off, []
+        for writing in due:
+            writing()
 
     async def sync(self) -> None:
         """Return once what has been written is on disk, in a file that is still in its place."""
@@ -123,6 +134,7 @@ class AuditLog:
         """Write, sync and checkpoint what is left. Raises if a record may be lost."""
         if self._chains.is_closed:
             return
+        self.flush()
         self._chains.stop()
         try:
             try:
@@ -209,11 +221,12 @@ class AuditLog:
         # A short record might still fit, but its call's outcome would not.
         chain.check_room()
         while self._backlog:
-            line = chain.append(*self._backlog[0])
+            then, encoded = self._backlog[0]
+            lines = chain.append(then, [encoded])
             self._backlog_bytes -= len(self._backlog.popleft()[1])
-            self._tell(decode(line) or {}, line)
+            self._tell([decode(lines[0]) or {}], lines)
         record = {"event": "audit.resumed", "reason": self._trouble, "refused": self._refused, "lost": self._dropped}
-        self._tell(record, chain.append(_now(), encode(record)))
+        self._tell([record], chain.append(_now(), [encode(record)]))
         self._trouble, self._refused, self._dropped = "", 0, 0
         logger.warning("The audit log can be written again.")
 
@@ -232,15 +245,16 @@ class AuditLog:
             self.note({"event": "audit.copy_ended", **backlog, "reason": reason})
             logger.error("Audit records from %s:%d on were not copied: %s.", backlog["file"], backlog["line"], reason)
 
-    def _tell(self, record: Record, line: bytes) -> None:
+    def _tell(self, records: Sequence[Record], lines: list[bytes]) -> None:
         for observer in self._observers:
-            try:
-                observer(record, line)
-            except Exception as error:
-                # The record stands, so what it describes must go ahead.
-                if self._complaints.get(observer) != repr(error):
-                    self._complaints[observer] = repr(error)
-                    logger.exception("An audit record could not be passed on.")
+            for record, line in zip(records, lines, strict=True):
+                try:
+                    observer(record, line)
+                except Exception as error:
+                    # The record stands, so what it describes must go ahead.
+                    if self._complaints.get(observer) != repr(error):
+                        self._complaints[observer] = repr(error)
+                        logger.exception("An audit record could not be passed on.")
 
     def _failure(self, cause: Exception | str, verb: str = "write") -> AuditError:
         return AuditError(f"Cannot {verb} the audit log in {self._folder}: {_reason(cause)}.")

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import tempfile
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -47,20 +48,22 @@ class ChainWriter:
         """Read it in the thread that appends."""
         return Checkpoint(Head(self._seq, self._mac), self._latest.decode(), "open")
 
-    def append(self, time: bytes, encoded: bytes) -> bytes:
+    def append(self, time: bytes, records: Iterable[bytes]) -> list[bytes]:
+        """Write all of these encoded records or none, and return their lines."""
         if self._fault:
             raise OSError(errno.EIO, self._fault)
-        body = b'{"time":"%b","seq":%d,%b' % (time, self._seq + 1, encoded[1:-1])
-        mac = self._key.mac(self._mac, body)
-        line = body + ENDING % mac
-        written = os.write(self.file, line)
-        if written < len(line):
-            self._complete(line, written)
-        self._seq += 1
-        self._mac = mac
-        self._latest = time
-        self.size += len(line)
-        return line
+        seq, mac, lines = self._seq, self._mac, []
+        for encoded in records:
+            seq += 1
+            body = b'{"time":"%b","seq":%d,%b' % (time, seq, encoded[1:-1])
+            mac = self._key.mac(mac, body)
+            lines.append(body + ENDING % mac)
+        data = b"".join(lines)
+        if (written := os.write(self.file, data)) < len(data):
+            self._complete(data, written)
+        self._seq, self._mac, self._latest = seq, mac, time
+        self.size += len(data)
+        return lines
 
     def fault(self) -> str | None:
         """Why this chain can take no more, if it cannot. Call it from the thread that appends."""
@@ -108,10 +111,10 @@ class ChainWriter:
         os.close(self.file)
         self.path.unlink(missing_ok=True)
 
-    def _complete(self, line: bytes, written: int) -> None:
+    def _complete(self, data: bytes, written: int) -> None:
         try:
-            while written < len(line):
-                written += os.write(self.file, line[written:])
+            while written < len(data):
+                written += os.write(self.file, data[written:])
         except OSError:
             try:
                 os.ftruncate(self.file, self.size)

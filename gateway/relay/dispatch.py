@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import Raw
 
-from gateway.crowd import crowd
 from gateway.protocol import jsonrpc
 from gateway.protocol.eras import Profile
 from gateway.protocol.jsonrpc import RpcError
@@ -61,7 +60,6 @@ class Dispatcher:
         try:
             slot, profile = slot_for(call)
             with slot:
-                await crowd.regroup()
                 if not slot.live:
                     await slot.connect()
                 if call.labels:

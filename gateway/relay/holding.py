@@ -181,8 +181,7 @@ class Holder:
             raise waiting.pending(ticket.approval.call_id, self.road.base_url) from None
         finally:
             if call.approvers and not sent:
-                reason = "it was stopped before it was sent"
-                self.records.finished(call.subject, time.time(), "cancelled", None, approved=False, reason=reason)
+                self.records.unsent(call)
             if not sent:
                 self.road.refund(call)
             left = self.desk.leave(ticket, sent=sent)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from gateway.approval.desk import Desk
+from gateway.audit.batches import Batches
 from gateway.audit.log import AuditLog
 from gateway.audit.redaction import Redactor
 from gateway.config.policy import Policy
@@ -24,6 +25,7 @@ _NOTHING: frozenset[str] = frozenset()
 class Records:
     def __init__(self, audit: AuditLog, redactor: Redactor, desk: Desk) -> None:
         self.audit, self.redactor, self._desk = audit, redactor, desk
+        self._batches = Batches(audit)
         self.on_task_end: Callable[[str], None] = lambda call_id: None
 
     def subject(self, call_id: str, request: Request, server: str | None, name: str, item: Item | None) -> Json:
@@ -47,6 +49,15 @@ class Records:
 
     def decided(self, call: Call, decision: str, reason: str = "") -> None:
         """Raises if the record cannot be written, and then the call must not be sent."""
+        self._write(call.request, self._decision(call, decision, reason))
+
+    async def allowed(self, call: Call) -> None:
+        """The same, for a call that needs no approval, and may share its write with others."""
+        record = _traced(call.request, self._decision(call, "allow"))
+        await self._batches.write(record)
+        call.request.trace.decided(record)
+
+    def _decision(self, call: Call, decision: str, reason: str = "") -> Json:
         facts = call.facts
         record = {
             "event": "call.decided",
@@ -68,12 +79,10 @@ class Records:
             record["trial"] = [rule.id for rule in call.tried]
         if call.approvers:
             record["approvers"] = call.approvers
-        self._write(call.request, record)
+        return record
 
     def _write(self, request: Request, record: Json) -> None:
-        if trace := trace_id(request.trace, request.meta, request.headers):
-            record["trace_id"] = trace
-        self.audit.write(record)
+        self.audit.write(_traced(request, record))
         request.trace.decided(record)
 
     def refused(
@@ -120,15 +129,25 @@ class Records:
             record["result"] = self.redactor.result(result)
         if reason:
             record["reason"] = reason
-        self.audit.note(record)
+        self._batches.note(record)
         if approved:
             self._desk.finish(subject["call_id"], outcome, evidence)
         if "task_id" in subject:
             self.on_task_end(subject["call_id"])
 
+    def unsent(self, call: Call) -> None:
+        reason = "it was stopped before it was sent"
+        self.finished(call.subject, time.time(), "cancelled", None, approved=False, reason=reason)
+
     def question(self, subject: Json, kind: str, action: str, reason: str = "") -> None:
         why = {"reason": reason} if reason else {}
         self.audit.note({"event": "question.asked", **subject, "kind": kind, "action": action, **why})
+
+
+def _traced(request: Request, record: Json) -> Json:
+    if trace := trace_id(request.trace, request.meta, request.headers):
+        record["trace_id"] = trace
+    return record
 
 
 def _token(caller: Caller) -> Json:

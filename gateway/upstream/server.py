@@ -41,6 +41,7 @@ class Server:
         self.is_local = isinstance(spec.reach, Launch)
         self.state: State = "starting"
         self.is_retired = False  # it was removed or replaced, and is in no current view
+        self.calls_due = 0  # allowed, and about to take a connection
         self.last_error: UpstreamError | None = None
         self.last_error_at = 0.0
         self.version: str | None = None
@@ -180,7 +181,7 @@ class Server:
     async def stop(self, why: str, grace: float = 0) -> None:
         """End every connection, once calls in flight have had `grace` seconds to finish."""
         deadline = time.monotonic() + grace
-        while time.monotonic() < deadline and any(slot.calls for slot in self.pool.slots.values()):
+        while time.monotonic() < deadline and (self.calls_due or any(s.calls for s in self.pool.slots.values())):
             await asyncio.sleep(0.05)
         self.pool.refusal = "was stopped"
         if self.state != "disabled":
