@@ -6,7 +6,7 @@ A call's whole road does not fit there. The stages and their order are the same 
 import asyncio
 import time
 import types
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 # So many requests that begin with none ending between them are a crowd. For fewer, waiting costs more than it saves.
 SMALLEST = 8
@@ -15,10 +15,9 @@ MOST_TURNS, LONGEST_WAIT = 12, 0.01
 
 
 class Crowd:
-    is_dense = False
-    _in_a_row = 0
-
     def __init__(self) -> None:
+        self.is_dense, self._in_a_row = False, 0
+        self._chores: list[Callable[[], None]] = []
         self._gathered: list[asyncio.Future[None]] = []
 
     def enter(self) -> None:
@@ -51,6 +50,17 @@ class Crowd:
         for departure in group:
             if not departure.done():
                 departure.set_result(None)
+
+    def afterwards(self, chore: Callable[[], None]) -> None:
+        """Do this in the event loop's next turn, in order with what the others leave for then. It must not raise."""
+        if not self._chores:
+            asyncio.get_running_loop().call_soon(self._do_chores)
+        self._chores.append(chore)
+
+    def _do_chores(self) -> None:
+        chores, self._chores = self._chores, []
+        for chore in chores:
+            chore()
 
     @types.coroutine
     def regroup(self) -> Generator[None]:

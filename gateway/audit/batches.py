@@ -1,6 +1,5 @@
 """The records of a crowd of calls go to the operating system together, since a write costs more than a record."""
 
-import asyncio
 from functools import partial
 
 from gateway.audit.chain import Record
@@ -46,7 +45,7 @@ class Batches:
             return self._log.note(record)
         if not self._notes:
             self._log.put_off(self._write_notes)
-            asyncio.get_running_loop().call_soon(self._log.flush)
+            crowd.afterwards(self._log.flush)
         self._notes.append(record)
 
     def _write_notes(self) -> None:

@@ -4,9 +4,9 @@ import hashlib
 import ipaddress
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from ssl import SSLContext
 from typing import Literal
@@ -15,7 +15,7 @@ from gateway.config.audit import Keeping
 from gateway.config.auth import Grant, OAuth, Tls, TokenExchange
 from gateway.rules.bearing import Bearing
 from gateway.rules.callers import Caller, issuer_in
-from gateway.rules.matcher import LONGEST_CACHED_NAME, Kind, RuleSet
+from gateway.rules.matcher import LONGEST_CACHED_NAME, MOST_CACHED, Kind, RuleSet
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class ListenerTls:
     context: SSLContext = field(compare=False)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Policy:
     path: Path
     files: tuple[Path, ...]  # the file itself, its includes and its ${file:} values
@@ -164,24 +164,26 @@ class Policy:
     notifications: Mapping[str, Receiver]  # by id
     decision_services: Mapping[str, DecisionService]
     secrets: frozenset[str] = field(repr=False)  # the credentials that we hold for servers
+    _bearings: dict[tuple[object, ...], Bearing] = field(default_factory=dict, init=False, repr=False)
 
     def bearing(self, names: frozenset[str], kind: Kind, server: str, name: str) -> Bearing:
-        return (self._remembered if len(name) <= LONGEST_CACHED_NAME else self._bearing)(names, kind, server, name)
+        if (found := self._bearings.get(key := (names, kind, server, name))) is None:
+            found = Bearing.of(*(rules.select(*key) for rules in self._on_calls))
+            if len(self._bearings) >= MOST_CACHED:
+                self._bearings.clear()
+            if len(name) <= LONGEST_CACHED_NAME:
+                self._bearings[key] = found
+        return found
 
-    @cached_property
-    def _remembered(self) -> Callable[..., Bearing]:
-        return lru_cache(maxsize=32_768)(self._bearing)
-
-    def _bearing(self, names: frozenset[str], kind: Kind, server: str, name: str) -> Bearing:
-        sections = self.authorization, self.approval, self.limits, self.labels, self.results
-        return Bearing.of(*(rules.select(names, kind, server, name) for rules in sections))
+    @property
+    def _on_calls(self) -> tuple[RuleSet, ...]:
+        return self.authorization, self.approval, self.limits, self.labels, self.results
 
     def forget(self) -> None:
         """Drop what was looked up. A call that waits for an answer keeps its policy for minutes after a reload."""
-        vars(self).pop("_remembered", None)
-        for rules in vars(self).values():
-            if isinstance(rules, RuleSet):
-                rules.forget()
+        self._bearings.clear()
+        for rules in (self.visibility, *self._on_calls, self.reveal):
+            rules.forget()
 
     def local_url(self, port: int | None = None) -> str:
         """Where the gateway answers on its own machine."""

@@ -20,7 +20,7 @@ class Corked:
     """A transport that sends a response's head with its body, and a crowd's small responses one after another."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._soon = transport, asyncio.get_running_loop().call_soon
+        self._transport = transport
         self._unsent: list[bytes] = []
         self.is_closing = transport.is_closing
 
@@ -33,7 +33,7 @@ class Corked:
         if len(self._unsent) == 1 and data[: len(_HEAD)] == _HEAD:
             return
         if crowd.is_dense and len(data) <= _SMALL:
-            self._soon(self._flush)
+            crowd.afterwards(self._flush)
         else:
             self._flush()
 
@@ -48,13 +48,13 @@ class Corked:
 
 
 class GuardedConnection(HttpToolsProtocol):
-    _header_bytes = 0  # trailers count too: the parser keeps both in memory
-    _reading = True
-    _received = _received_before = 0
-    _idle_for = 0.0
-    _unsent_before: int | None = None  # None if the last check found us waiting for nothing
+    # It has too many attributes for Python to look them up quickly, and each request uses these many times.
+    __slots__ = ("_header_bytes", "_reading", "_received", "cycle", "flow", "headers", "parser", "scope", "url")
 
     def connection_made(self, transport: Any) -> None:
+        self._header_bytes = 0  # trailers count too: the parser keeps both in memory
+        self._reading, self._received, self._received_before, self._idle_for = True, 0, 0, 0.0
+        self._unsent_before: int | None = None  # None if the last check found us waiting for nothing
         super().connection_made(cast(asyncio.Transport, Corked(transport)))
         self._timer: asyncio.TimerHandle = self.loop.call_later(STALL_LIMIT / 2, self._check)
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from msgspec import Struct
 from starlette.types import Message, Receive, Send
 
 from gateway.protocol import jsonrpc, sse
@@ -19,23 +20,24 @@ _STREAM = (b"content-type", b"text/event-stream")
 _BAD_REQUESTS = (jsonrpc.HEADER_MISMATCH, jsonrpc.MISSING_CAPABILITY, jsonrpc.UNSUPPORTED_VERSION)
 
 
-class HttpReply:
-    gone = False
+class HttpReply(Struct, eq=False):
+    _receive: Receive
+    _send: Send
+    _accept: bytes
+    gone: bool = False
     id: int | str | None = None
-    modern = False
-    may_pass = False
+    modern: bool = False
+    may_pass: bool = False
     elsewhere: Elsewhere | None = None  # where the request is to be passed, in place of an answer from here
     headers: tuple[tuple[bytes, bytes], ...] = ()
     _type: tuple[bytes, bytes] | None = None  # settled once the headers are on their way
-    _closed = False
+    _closed: bool = False
     _queue: list[bytes] | None = None
-    _queued = 0
+    _queued: int = 0
     _writer: asyncio.Task[None] | None = None
     _watcher: asyncio.Task[None] | None = None
     _done: asyncio.Future[None] | None = None
-
-    def __init__(self, receive: Receive, send: Send, accept: bytes) -> None:
-        self._receive, self._send, self._accept = receive, send, accept
+    _on_gone: Callable[[], None] | None = None
 
     @property
     def can_push(self) -> bool:
@@ -67,9 +69,8 @@ class HttpReply:
         while (await self._receive())["type"] != "http.disconnect":
             pass
         # It leads back to this reply, and that cycle would keep the request until the collector next ran.
-        on_gone = self._on_gone
-        del self._on_gone
-        if not self._closed:
+        on_gone, self._on_gone = self._on_gone, None
+        if on_gone and not self._closed:
             self.gone = True
             on_gone()
 

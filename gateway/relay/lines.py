@@ -10,6 +10,8 @@ import secrets
 import time
 from typing import Any, Literal
 
+from msgspec import Struct, field
+
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json, RpcError, mapping
 from gateway.relay.calls import Refusal, Request
@@ -28,28 +30,27 @@ class Parking:
         self.lines: dict[str, dict[str, Line]] = {}
 
 
-class Line:
-    # Defaults on the class keep a plain call, which needs none of them, cheap to set up.
+class Line(Struct, eq=False):
+    request: Request
+    _parking: Parking
+    quiet_since: float
+    _task: asyncio.Task[Any] | None = field(default_factory=asyncio.current_task)
     cause: Cause | None = None
-    deadline = math.inf
+    deadline: float = math.inf
     # Whether the work stops when the client hangs up, and when its key is revoked. A legacy call that has been
     # sent does neither.
-    attended = False
-    held = False
-    over = False
-    tool_failed = False  # whether the result has isError
-    questions_asked = 0
+    attended: bool = False
+    held: bool = False
+    over: bool = False
+    tool_failed: bool = False  # whether the result has isError
+    questions_asked: int = 0
     # Open questions that went with another call, and may be this one's.
-    pauses = 0
-    _hold_ticks = 0
-    _progress = -math.inf
+    pauses: int = 0
+    _hold_ticks: int = 0
+    _progress: float = -math.inf
     parked: str | None = None  # the token that resumes it
     _open: dict[str, tuple[Json, asyncio.Future[Any]]] | None = None
     _outcome: bytes | RpcError | None = None
-
-    def __init__(self, request: Request, parking: Parking, now: float) -> None:
-        self.request, self._parking, self.quiet_since = request, parking, now
-        self._task = asyncio.current_task()
 
     def abort(self, cause: Cause) -> None:
         # A client that is still expected back must learn how its call ended, or it would send it again.

@@ -19,6 +19,7 @@ Kind = Literal["tools", "prompts", "resources"]
 Effect = Literal["show", "hide", "allow", "deny", "hold", "limit", "label", "check", "reveal"]
 _RESTRICTIVE = ("hide", "deny", "hold", "limit", "label", "check")
 LONGEST_CACHED_NAME = 512
+MOST_CACHED = 32_768
 
 
 class Target:
@@ -102,9 +103,9 @@ class RuleSet:
         self.rules = tuple(sorted(rules, key=lambda rule: rule.id))
         self.names = frozenset(name for rule in self.rules for name in rule.who)
         self._targets = lru_cache(maxsize=None)(self._index)
-        self.on_server = lru_cache(maxsize=32_768)(self._on_server)
-        self.shows_any = lru_cache(maxsize=32_768)(self._shows_any)
-        self._remembered = lru_cache(maxsize=32_768)(self._select)
+        self.on_server = lru_cache(MOST_CACHED)(self._on_server)
+        self.shows_any = lru_cache(MOST_CACHED)(self._shows_any)
+        self._remembered = lru_cache(MOST_CACHED)(self._select)
 
     def select(self, names: frozenset[str], kind: Kind, server: str, name: str) -> tuple[Rule, ...]:
         """The rules whose `who` and targets fit, in order of id. Conditions are left to `match`."""

@@ -12,7 +12,7 @@ from tests.support.running import eventually
 ALWAYS = """
 import gateway.crowd
 
-gateway.crowd.Crowd.is_dense = True
+gateway.crowd.crowd.is_dense = True
 gateway.crowd.Crowd.thin = lambda self: None
 """
 # Long enough for a reload to fall into each of the waits.
