@@ -12,11 +12,14 @@ from collections.abc import Callable, Generator
 SMALLEST = 8
 # A group sets out after this many turns of the event loop, or seconds. An idle turn takes microseconds.
 MOST_TURNS, LONGEST_WAIT = 12, 0.01
+# Each stage of a request this long takes many milliseconds. It then pauses for long enough that a small call gets by.
+LARGE_BYTES, PAUSE = 4 * 1024 * 1024, 0.002
 
 
 class Crowd:
     def __init__(self) -> None:
         self.is_dense, self._in_a_row = False, 0
+        self._large: set[object] = set()  # tasks
         self._chores: list[Callable[[], None]] = []
         self._gathered: list[asyncio.Future[None]] = []
 
@@ -33,8 +36,11 @@ class Crowd:
         # Or a request could pass those that are setting out, and a cancellation overtake its call.
         self.is_dense = bool(self._gathered)
 
-    async def gather(self) -> None:
+    async def gather(self, size: int) -> None:
         """Wait for those who arrive while the group ahead passes."""
+        if size > LARGE_BYTES and (task := asyncio.current_task()):
+            self._large.add(task)
+            task.add_done_callback(self._large.discard)
         if self.is_dense:
             if not self._gathered:
                 asyncio.get_running_loop().call_soon(self._count_down, MOST_TURNS, time.monotonic() + LONGEST_WAIT)
@@ -65,7 +71,9 @@ class Crowd:
     @types.coroutine
     def regroup(self) -> Generator[None]:
         """Let the others get this far. As at any await, the policy may change and the call may be cancelled."""
-        if self.is_dense:
+        if self._large and asyncio.current_task() in self._large:
+            yield from asyncio.sleep(PAUSE).__await__()
+        elif self.is_dense:
             yield
 
 

@@ -1,7 +1,6 @@
 """The only road from a caller to a server. It reads as the four decisions, and closes on any doubt."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from gateway.crowd import crowd
 from gateway.protocol import headers
 from gateway.protocol.jsonrpc import Json, RpcError
 from gateway.relay import linking, reading, results
-from gateway.relay.calls import Call, Refusal, Request, unrecorded
+from gateway.relay.calls import Call, Refusal, Request, call_ids, unrecorded
 from gateway.relay.dispatch import Dispatcher, failure, slot_for
 from gateway.relay.dues import Dues
 from gateway.relay.holding import Holder
@@ -66,7 +65,7 @@ class Pipeline:
     async def call(self, line: Line, state: Json | None = None, *, may_offer_link: bool = True) -> bytes:
         """Run a tool, get a prompt, read a resource or complete an argument."""
         await crowd.regroup()
-        request, call_id = line.request, os.urandom(12).hex()
+        request, call_id = line.request, next(call_ids)
         try:
             try:
                 kind, name, _ = target = reading.target(request)
@@ -256,7 +255,7 @@ class Pipeline:
         """Subscribe to a resource, on the terms of reading it."""
         kind, name, _ = target = reading.target(request)
         await self.views.settle_for(request.viewer, kind, name)
-        call = await self.decide(request, target, os.urandom(12).hex())
+        call = await self.decide(request, target, next(call_ids))
         await self._admit(call)
         started, outcome = time.time(), "error"
         try:

@@ -69,7 +69,7 @@ class McpEndpoint:
             if (body := await self._bodies.read(caller.id, given, receive)) is None:
                 return
             try:
-                await crowd.gather()
+                await crowd.gather(len(body))
                 await self._post(jsonrpc.read_from_client(body), caller, credential, route, given, reply)
                 if reply.elsewhere:
                     await self.passing.pass_on(reply.elsewhere, route, given, body, reply)

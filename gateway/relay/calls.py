@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,15 @@ from gateway.visibility.view import View
 from gateway.visibility.views import Viewer
 
 log = logging.getLogger("gateway")
+
+
+def _random_ids() -> Iterator[str]:
+    while True:
+        # One system call serves many.
+        yield from os.urandom(12 * 256).hex(" ", 12).split()
+
+
+call_ids = _random_ids()
 
 
 class Reply(Protocol):
