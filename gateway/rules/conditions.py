@@ -28,6 +28,7 @@ class Facts(Struct, gc=False):
 
 
 _NUL = rb"\u0000"  # in JSON, unless that backslash is the second of a pair
+_BACKSLASH = _NUL[0]  # one byte is found many times faster
 _T = cel.Type
 _TEXTS, _OBJECT = _T.List(_T.STRING), _T.Map(_T.STRING, _T.DYN)
 # Declaring `caller.id` rather than `caller` lets the compiler catch `caller.gruops`.
@@ -107,7 +108,8 @@ class Expression:
             data["result"] = result
         try:
             # The runtime cuts text at a NUL, so it would judge something other than what is sent.
-            if _NUL in (encoded := encode(data)) and _NUL in encoded.replace(b"\\\\", b""):
+            encoded = encode(data)
+            if _BACKSLASH in encoded and _NUL in encoded and _NUL in encoded.replace(b"\\\\", b""):
                 return None
             # It also recurses without a limit, and would end the process.
             if too_deep(data, encoded):

@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import resource
 import signal
 import socket
+
+import pytest
 
 from tests.support.holds import ask
 from tests.support.outside import ROOT
@@ -144,3 +147,66 @@ async def test_a_call_that_arrives_during_shutdown_is_told_that_it_is_pending(ga
         await gateway.process.wait()
         assert b'"status":"pending"' in connection.makefile("rb").read()
     assert mock.calls == []
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit a running process")
+async def test_no_call_of_a_crowd_is_sent_if_its_shared_write_fails(gateways, mocks, tmp_path):
+    mock = (await mocks()).tool("echo")
+    gateway = await crowded(gateways, tmp_path, ALWAYS + SLOWLY, servers={"s": mock.spec()})
+    wire = await gateway.wire()
+    await wire.call("echo")
+    limits = resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE)
+    # Room for a few of the records, which must be taken back with the rest.
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (len(gateway.audit_text) + 2000, limits[1]))
+    answers = await asyncio.gather(*(wire.call("echo", {"n": n}) for n in range(40)))
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, limits)
+    refused = [answer for answer in answers if "did not run" in answer.text]
+    (resumed,) = await eventually(lambda: gateway.records("audit.resumed"))
+    assert resumed["refused"] == len(refused) >= 30
+    assert len(mock.calls) == len(gateway.records("call.decided")) == 41 - len(refused)
+    assert (await gateway.cli("audit", "verify")).returncode == 0
+
+
+HELD_AT_THE_RECORD = """
+import asyncio, os
+import gateway.audit.batches
+
+class Stopping:
+    is_dense = False
+
+    async def regroup(self):
+        os.write(2, b"at the record")
+        while not os.path.exists({go!r}):
+            await asyncio.sleep(0.02)
+
+gateway.audit.batches.crowd = Stopping()
+"""
+
+
+async def test_a_call_that_is_cancelled_at_its_record_is_recorded_refunded_and_not_sent(gateways, mocks, tmp_path):
+    mock, patch = (await mocks()).tool("echo"), HELD_AT_THE_RECORD.format(go=str(tmp_path / "go"))
+    once = {"id": "once", "tools": "s/*", "max": 1, "per": "24h"}
+    gateway = await crowded(gateways, tmp_path, patch, servers={"s": mock.spec()}, limits=[once])
+    wire = await gateway.wire("legacy")
+    calling = asyncio.create_task(wire.call("echo", id=77))
+    await eventually(lambda: "at the record" in gateway.log)
+    connection, request = by_hand(gateway, wire, "POST", method="notifications/cancelled", params={"requestId": 77})
+    with connection:
+        connection.sendall(request)
+    await calling
+    decided, finished = (record for record in gateway.records() if record["event"].startswith("call."))
+    assert (decided["decision"], finished["outcome"], mock.calls) == ("allow", "cancelled", [])
+    (tmp_path / "go").touch()
+    assert (await wire.call("echo", {"n": 1})).text == '{"n": 1}'
+
+
+async def test_a_server_that_is_replaced_waits_for_a_call_that_was_allowed(gateways, mocks, tmp_path):
+    mock, patch = (await mocks()).tool("echo"), HELD_AT_THE_RECORD.format(go=str(tmp_path / "go"))
+    gateway = await crowded(gateways, tmp_path, patch, servers={"s": mock.spec()})
+    calling = asyncio.create_task((await gateway.wire()).call("echo", {"n": 1}))
+    await eventually(lambda: "at the record" in gateway.log)
+    await gateway.reload(servers={"s": mock.spec(isolation="shared")})
+    await eventually(lambda: len(gateway.records("server.ready")) == 2)
+    (tmp_path / "go").touch()
+    assert (await calling).text == '{"n": 1}'
+    assert_decided_under_the_policy_in_force(gateway)
