@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 log = logging.getLogger("gateway")
@@ -22,6 +22,19 @@ class Background:
         self._tasks.add(task)
         task.add_done_callback(self._finished)
         return task
+
+    async def see_through[T](self, work: Callable[[], Awaitable[T]], expected: type[Exception]) -> T:
+        """Await work that goes on if the waiter is cancelled. An `expected` error is for the waiter alone."""
+
+        async def attempt() -> T | Exception:
+            try:
+                return await work()
+            except expected as error:
+                return error
+
+        if isinstance(outcome := await asyncio.shield(self.start(attempt())), Exception):
+            raise outcome
+        return outcome
 
     async def finish(self) -> None:
         while self._tasks:

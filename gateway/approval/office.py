@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -51,15 +52,15 @@ class Office:
 
     async def transact[T](self, work: Callable[[Ledger], T]) -> T:
         """Run `work`, and then tell what it did, even if this is cancelled."""
-        if isinstance(outcome := await asyncio.shield(self._background.start(self._attempt(work))), StoreError):
-            raise outcome
-        return outcome
+        return await self._background.see_through(partial(self._attempt, work), StoreError)
 
     def _settle(self, work: Callable[[Ledger], object]) -> asyncio.Future[None]:
         """Store what has already happened. The result is the first try; if the store fails, more follow."""
 
         async def run() -> None:
-            if isinstance(await self._attempt(work), StoreError):
+            try:
+                await self._attempt(work)
+            except StoreError:
                 self._background.start(self._retry(work))
 
         return asyncio.shield(self._background.start(run()))
@@ -69,7 +70,8 @@ class Office:
         while not is_last:
             with contextlib.suppress(TimeoutError):
                 is_last = await asyncio.wait_for(self._closing.wait(), RETRY_AFTER)
-            if not isinstance(await self._attempt(work), StoreError):
+            with contextlib.suppress(StoreError):
+                await self._attempt(work)
                 return
 
     async def close(self) -> None:
@@ -77,15 +79,12 @@ class Office:
         self._closing.set()
         await self._background.finish()
 
-    async def _attempt[T](self, work: Callable[[Ledger], T]) -> T | StoreError:
+    async def _attempt[T](self, work: Callable[[Ledger], T]) -> T:
         def in_store(db: Connection) -> tuple[T, Ledger]:
             ledger = Ledger(self._database, db, self._sealer, self.in_force.policy)
             return work(ledger), ledger
 
-        try:
-            value, ledger = await self._database.run(in_store)
-        except StoreError as error:
-            return error
+        value, ledger = await self._database.run(in_store)
         if ledger.erased:
             self._database.forget_old_pages()
         for event in ledger.events:

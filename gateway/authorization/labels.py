@@ -1,6 +1,5 @@
 """Labels: marks that a caller carries for a time after using something, on every connection and replica."""
 
-import asyncio
 import time
 from collections.abc import Sequence
 
@@ -65,18 +64,12 @@ class Labels:
                         db.execute(labels.insert().values(caller=caller, label=rule.id, **row))
             return [rule.id for rule in rules if before.get(rule.id, 0) <= now]
 
-        async def store() -> StoreError | None:
-            try:
-                added = await self._database.run(work)
-            except StoreError as error:
-                return error
-            for label in added:
+        async def store() -> None:
+            for label in await self._database.run(work):
                 self._audit.note({"event": "label.added", **subject, "label": label})
-            return None
 
         # The label is stored even if its call is cancelled, so it must then be recorded too.
-        if failure := await asyncio.shield(self.background.start(store())):
-            raise failure
+        await self.background.see_through(store, StoreError)
 
     async def list(self) -> list[Json]:
         """Each has `caller`, `label`, `until` in seconds, and the `call_id`, `server` and `name` of its cause."""

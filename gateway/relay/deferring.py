@@ -63,20 +63,15 @@ class Deferrer:
                 self.held.save(ledger.db, task)
             return task, is_due
 
-        async def work() -> HeldTask | StoreError | None:
-            try:
-                now, is_due = await self._change(task, step) or (None, False)
-            except StoreError as error:
-                return error
+        async def work() -> HeldTask | None:
+            now, is_due = await self._change(task, step) or (None, False)
             if now and is_due:
                 run = self.held.runs[now.id] = Run(now.created_at, lambda: self.held.wakeups.wake(now.id))
                 self.held.background.start(self._run(request, now, run, switchboard))
             return now
 
         # A poll that gives up must not leave the task marked as running with nothing to run it.
-        if isinstance(outcome := await asyncio.shield(self.held.background.start(work())), StoreError):
-            raise outcome
-        return outcome
+        return await self.held.background.see_through(work, StoreError)
 
     def _catch_up(self, ledger: Ledger, task: HeldTask) -> Approval | None:
         """The task's approval while the task waits for it. Ends a task whose approval has closed."""

@@ -120,9 +120,12 @@ class Fleet:
             await server.stop(why, grace=server.longest_timeout)
             self._retiring.discard(server)
 
+        self._set_aside(server)
+        self._chores.start(retire())
+
+    def _set_aside(self, server: Server) -> None:
         server.is_retired = True
         self._retiring.add(server)
-        self._chores.start(retire())
 
     async def tend(self) -> None:
         """One round of housekeeping: reclaim idle connections, obey new orders, and report each server's state."""
@@ -150,8 +153,7 @@ class Fleet:
     def _obey(self, old: Server, claims: Catalog) -> None:
         """The successor takes the place at once, so that calls wait for it, and starts when the old one has gone."""
         self._abandon_replacement(old.id)
-        old.is_retired = True
-        self._retiring.add(old)
+        self._set_aside(old)
         leaving = [server for server in self._retiring if server.id == old.id]
         new = self.servers[old.id] = self._make(self._specs[old.id], claims)
         self.around.changed()
