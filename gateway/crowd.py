@@ -6,6 +6,7 @@ A call's whole road does not fit there. The stages and their order are the same 
 import asyncio
 import time
 import types
+from collections import deque
 from collections.abc import Callable, Generator
 
 # So many requests that begin with none ending between them are a crowd. For fewer, waiting costs more than it saves.
@@ -20,7 +21,7 @@ class Crowd:
     def __init__(self) -> None:
         self.is_dense, self._in_a_row = False, 0
         self._large: set[object] = set()  # tasks
-        self._chores: list[Callable[[], None]] = []
+        self._chores: deque[Callable[[], None]] = deque()
         self._gathered: list[asyncio.Future[None]] = []
 
     def enter(self) -> None:
@@ -58,15 +59,18 @@ class Crowd:
                 departure.set_result(None)
 
     def afterwards(self, chore: Callable[[], None]) -> None:
-        """Do this in the event loop's next turn, in order with what the others leave for then. It must not raise."""
+        """Do this by the event loop's next turn, in order with what the others leave for then."""
         if not self._chores:
-            asyncio.get_running_loop().call_soon(self._do_chores)
+            asyncio.get_running_loop().call_soon(self.do_chores)
         self._chores.append(chore)
 
-    def _do_chores(self) -> None:
-        chores, self._chores = self._chores, []
-        for chore in chores:
-            chore()
+    def do_chores(self) -> None:
+        try:
+            while self._chores:
+                self._chores.popleft()()
+        finally:
+            if self._chores:
+                asyncio.get_running_loop().call_soon(self.do_chores)
 
     @types.coroutine
     def regroup(self) -> Generator[None]:

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from msgspec import Struct
+
 from gateway.audit.chain import Record, decode, encode, folder_in
 from gateway.audit.copying import Copier
 from gateway.audit.succession import Succession
@@ -34,6 +36,14 @@ class AuditError(OperatorError):
     """A record could not be written, so what it describes must not happen."""
 
 
+class Batch(Struct):
+    """Records that wait for the next `flush`, which comes before any later record is written."""
+
+    records: list[Record]
+    notes: list[Record]  # those of them that tell what has already happened
+    failure: str | None = "An audit record could not be written."  # None once they have been
+
+
 class AuditLog:
     def __init__(self, state: Path, secret: Secret, database: Database) -> None:
         self._folder = folder_in(state)
@@ -42,7 +52,7 @@ class AuditLog:
         self._backlog_bytes = self._dropped = self._refused = 0
         self._trouble = ""  # why the last write failed, until there is room again
         self._observers: list[Observer] = []
-        self._put_off: list[Callable[[], None]] = []
+        self.batch = Batch([], [])
         self._copier: Copier | None = None
         self._is_stalled = False
         self._upkeep, self._kept_up = Upkeep(state, secret, database, self.note), 0.0
@@ -68,41 +78,40 @@ class AuditLog:
         """The observer gets each record once it is written, and its line. It must not block, write or change either."""
         self._observers.append(observer)
 
-    def write(self, *records: Record) -> None:
-        """Hand the records to the operating system, or raise and write none."""
-        if self._put_off:
-            self.flush()
+    def write(self, record: Record) -> None:
+        """Hand the record to the operating system, or raise."""
+        self.flush()
+        if failure := self._write([record], notes=[]):
+            raise AuditError(failure)
+
+    def note(self, record: Record) -> None:
+        """Record what has already happened: now if possible, otherwise once writing works again."""
+        self.flush()
+        self._write([record], notes=[record])
+
+    def flush(self) -> None:
+        if (batch := self.batch).records:
+            self.batch = Batch([], [])
+            batch.failure = self._write(batch.records, batch.notes)
+
+    def _write(self, records: list[Record], notes: list[Record]) -> str | None:
+        """Write all, or none and say why. Those that are `notes` are then kept for later."""
         try:
             if self._trouble:
                 self._catch_up()
             lines = self._chains.current.append(_now(), map(encode, records))
         except OSError as error:
-            self._refused += len(records)
+            self._refused += len(records) - len(notes)
             self._trouble = _reason(error)
-            raise self._failure(error) from error
-        self._tell(records, lines)
-
-    def note(self, *records: Record) -> None:
-        """Record what has already happened: now if possible, otherwise once writing works again."""
-        try:
-            self.write(*records)
-        except AuditError:
-            self._refused -= len(records)
-            for encoded in map(encode, records):
+            for encoded in map(encode, notes):
                 if self._backlog_bytes + len(encoded) > BACKLOG_BYTES:
                     self._dropped += 1
                 else:
                     self._backlog.append((_now(), encoded))
                     self._backlog_bytes += len(encoded)
-
-    def put_off(self, writing: Callable[[], None]) -> None:
-        """Call this at the next `flush`, which comes before any other record is written."""
-        self._put_off.append(writing)
-
-    def flush(self) -> None:
-        due, self._put_off = self._put_off, []
-        for writing in due:
-            writing()
+            return str(self._failure(error))
+        self._tell(records, lines)
+        return None
 
     async def sync(self) -> None:
         """Return once what has been written is on disk, in a file that is still in its place."""
@@ -134,7 +143,6 @@ class AuditLog:
         """Write, sync and checkpoint what is left. Raises if a record may be lost."""
         if self._chains.is_closed:
             return
-        self.flush()
         self._chains.stop()
         try:
             try:
@@ -142,6 +150,7 @@ class AuditLog:
                 if fault := old.fault():
                     self._chains.replace()
                     self._begin("audit.restarted", old, reason=fault)
+                self.flush()
                 if self._trouble:
                     self._catch_up()
                 if self._copier:
@@ -206,7 +215,9 @@ class AuditLog:
     def _begin(self, event: str, old: ChainWriter, **more: str) -> None:
         if self._copier:
             self._copier.add(self._chains.current)
-        self.note({"event": event, "previous": old.path.name, "count": old.reached.head.seq, **more})
+        # Ahead of the batch: only a file's first record ties it to the one before.
+        link = [{"event": event, "previous": old.path.name, "count": old.reached.head.seq, **more}]
+        self._write(link, notes=link)
 
     def _expect_room(self) -> None:
         """Readiness should fail before a call has to."""

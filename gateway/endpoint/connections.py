@@ -35,7 +35,12 @@ class Corked:
         if crowd.is_dense and len(data) <= _SMALL:
             crowd.afterwards(self._flush)
         else:
-            self._flush()
+            self._flush_now()
+
+    def _flush_now(self) -> None:
+        # The record of the call's end may be among them, and goes before its response.
+        crowd.do_chores()
+        self._flush()
 
     def _flush(self) -> None:
         unsent, self._unsent = self._unsent, []
@@ -43,7 +48,7 @@ class Corked:
             self._transport.writelines(unsent)
 
     def close(self) -> None:
-        self._flush()
+        self._flush_now()
         self._transport.close()
 
 

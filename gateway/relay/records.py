@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from gateway.approval.desk import Desk
-from gateway.audit.batches import Batches
+from gateway.audit import batches
 from gateway.audit.log import AuditLog
 from gateway.audit.redaction import Redactor
 from gateway.config.policy import Policy
@@ -25,7 +25,6 @@ _NOTHING: frozenset[str] = frozenset()
 class Records:
     def __init__(self, audit: AuditLog, redactor: Redactor, desk: Desk) -> None:
         self.audit, self.redactor, self._desk = audit, redactor, desk
-        self._batches = Batches(audit)
         self.on_task_end: Callable[[str], None] = lambda call_id: None
 
     def subject(self, call_id: str, request: Request, server: str | None, name: str, item: Item | None) -> Json:
@@ -54,7 +53,7 @@ class Records:
     async def allowed(self, call: Call) -> None:
         """The same, for a call that needs no approval, and may share its write with others."""
         record = _traced(call.request, self._decision(call, "allow"))
-        await self._batches.write(record)
+        await batches.write(self.audit, record)
         call.request.trace.decided(record)
 
     def _decision(self, call: Call, decision: str, reason: str = "") -> Json:
@@ -129,7 +128,7 @@ class Records:
             record["result"] = self.redactor.result(result)
         if reason:
             record["reason"] = reason
-        self._batches.note(record)
+        batches.note(self.audit, record)
         if approved:
             self._desk.finish(subject["call_id"], outcome, evidence)
         if "task_id" in subject:

@@ -5,6 +5,7 @@ a server gets from us, at a cost of a fifth of a call.
 """
 
 import aiohttp
+from aiohttp import StreamReader
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from yarl import URL
@@ -16,6 +17,7 @@ from gateway.upstream.failures import NotSent, Unanswered
 
 # What a connection raises when it breaks, or when what comes is not HTTP.
 BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError)
+_SENT_AT_ONCE = 16 * 1024
 
 
 def dropped(error: Exception) -> Unanswered:
@@ -29,8 +31,10 @@ def too_long() -> Unanswered:
 class Response:
     """Its connection goes back to the pool when the body has all arrived. Whoever stops reading must `close`."""
 
-    def __init__(self, connection: Connection, head: RawResponseMessage, content: aiohttp.StreamReader) -> None:
+    def __init__(self, connection: Connection, head: RawResponseMessage, content: StreamReader, sent: int) -> None:
         self._connection, self.status, self.headers, self.content = connection, head.code, head.headers, content
+        # Such a server may never read the rest, and under TLS nothing shows whether any is left.
+        self._is_spurned = head.code >= 300 and sent > _SENT_AT_ONCE
         content.on_eof(self.close)
 
     @property
@@ -55,13 +59,15 @@ class Response:
         return b"".join(chunks)
 
     def close(self) -> None:
-        transport = self._connection.transport
-        if transport and transport.get_write_buffer_size():
-            # The server answered before it had read the request, and may never read the rest.
-            _abort(self._connection)
+        connection = self._connection
+        if self._is_spurned:
+            _abort(connection)
+        elif connection.transport and connection.transport.get_write_buffer_size():
+            # The server answered before it had read the request. It gets the rest, and no other waits behind that.
+            connection.close()
         else:
             # The pool closes a connection whose response is unfinished.
-            self._connection.release()
+            connection.release()
 
 
 class Origin:
@@ -80,7 +86,7 @@ class Origin:
         """`target` is a path and query. A POST is sent at most once."""
         sent = self._model.headers.copy()
         sent.update(headers)
-        if body:
+        if method != "GET":
             sent["Content-Length"] = str(len(body))
         may_repeat = method != "POST"
         while True:
@@ -98,7 +104,7 @@ class Origin:
                 head, content = await protocol.read()
                 while head.code < 200 and head.code != 101:
                     head, content = await protocol.read()
-                return Response(connection, head, content)
+                return Response(connection, head, content, len(body))
             except BaseException as error:
                 _abort(connection)
                 if not isinstance(error, BROKEN):

@@ -210,3 +210,44 @@ async def test_a_server_that_is_replaced_waits_for_a_call_that_was_allowed(gatew
     (tmp_path / "go").touch()
     assert (await calling).text == '{"n": 1}'
     assert_decided_under_the_policy_in_force(gateway)
+
+
+async def test_each_new_audit_file_begins_with_its_link_though_a_crowd_is_waiting(gateways, mocks, tmp_path):
+    async def keep_calling(n):
+        while len(gateway.records("audit.rotated")) < 3:
+            await asyncio.sleep(n * 0.005)
+            await wire.call("echo")
+
+    policy = {"servers": {"s": (await mocks()).tool("echo").spec()}}
+    audit = {"rotate_at": "2KB", "compress_after": "never"}
+    patch = ALWAYS + SLOWLY.replace("0.05", "0.3")
+    gateway = await crowded(gateways, tmp_path, patch, audit=audit, **policy)
+    wire = await gateway.wire()
+    await asyncio.gather(*map(keep_calling, range(0, 200, 25)))
+    assert {record["seq"] for record in gateway.records("audit.rotated")} == {1}
+
+
+DYING = """
+import os, gateway.endpoint.connections
+
+def flush(self, real=gateway.endpoint.connections.Corked._flush):
+    is_result = b"last words" in b"".join(self._unsent)
+    real(self)
+    if is_result:
+        os._exit(9)
+
+gateway.endpoint.connections.Corked._flush = flush
+"""
+
+
+@pytest.mark.parametrize(("size", "connection"), [(1, "keep-alive"), (1, "close"), (2000, "keep-alive")])
+async def test_a_result_leaves_only_after_its_record(gateways, mocks, tmp_path, size, connection):
+    gateway = await crowded(gateways, tmp_path, ALWAYS + DYING, servers={"s": (await mocks()).tool("echo").spec()})
+    wire = await gateway.wire("legacy")
+    wire.headers["Connection"] = connection
+    params = {"name": "echo", "arguments": {"text": "last words" * size}}
+    connection, request = by_hand(gateway, wire, "POST", id=5, method="tools/call", params=params)
+    with connection:
+        connection.sendall(request)
+        assert await asyncio.wait_for(gateway.process.wait(), 20) == 9
+    assert len(gateway.records("call.finished", outcome="ok")) == 1

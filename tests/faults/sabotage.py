@@ -40,11 +40,10 @@ def visibility():
 
 @guard("recorded", "fill_disk")
 def record_before_sending():
-    def decided(original, *args):
-        with contextlib.suppress(pkgutil.resolve_name("gateway.audit.log.AuditError")):
-            original(*args)
+    def write(original, *args, **options):
+        original(*args, **options)
 
-    patch("relay.records.Records.decided", decided)
+    patch("audit.log.AuditLog._write", write)
 
 
 @guard("approved")

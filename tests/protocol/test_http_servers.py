@@ -7,6 +7,9 @@ import re
 
 import pytest
 
+from gateway.config.policy import Remote
+from gateway.upstream.web import Origin
+from tests.support.certificates import CertificateAuthority
 from tests.support.mock import MODERN, text
 from tests.support.running import eventually
 
@@ -47,16 +50,19 @@ class Handwritten:
                 writer.write(self.frame(body))
                 if self.hangs_up:
                     writer.close()
-        except asyncio.IncompleteReadError, ConnectionError:
+        except asyncio.IncompleteReadError, OSError:
             writer.close()
 
 
 @pytest.fixture
-async def server():
-    made = Handwritten()
-    listener = await asyncio.start_server(made.serve, "127.0.0.1", 0)
+async def server(request, tmp_path):
+    made, is_secure = Handwritten(), getattr(request, "param", "http") == "https"
+    authority = CertificateAuthority(tmp_path, "ca") if is_secure else None
+    listener = await asyncio.start_server(made.serve, "127.0.0.1", 0, ssl=authority and authority.listener())
     made.host = f"127.0.0.1:{listener.sockets[0].getsockname()[1]}"
     made.spec = {"url": f"http://{made.host}/m%20cp?a=b"}
+    if authority:
+        made.spec = {"url": f"https://{made.host}/mcp", "tls": {"ca": authority.file}}
     yield made
     listener.close()
     for writer in made.writers:
@@ -103,6 +109,7 @@ async def test_a_response_that_breaks_off_or_is_not_http_is_not_asked_for_again(
     assert len(gateway.records("call.finished", outcome="unknown")) == len(frames)
 
 
+@pytest.mark.parametrize("server", ["http", "https"], indirect=True)
 async def test_a_request_that_is_refused_unread_gives_up_its_connection(gateways, server):
     wire = await (await gateways(servers={"s": server.spec})).wire()
     assert "HTTP 413" in (await wire.call("t", {"text": "x" * 30_000_000})).text
@@ -117,3 +124,20 @@ async def test_a_request_names_its_target_host_and_sender_once(gateways, server,
     sent = dict(line.split(": ") for line in lines)
     assert (first, len(sent), sent["host"]) == ("post /m%20cp?a=b http/1.1", len(lines), server.host)
     assert sent["user-agent"].startswith(agent)
+
+
+async def test_a_request_that_is_accepted_before_it_is_read_arrives_whole():
+    async def accept_first(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n")
+        await answered.wait()
+        arrived.set_result(len(await reader.read()))
+        writer.close()
+
+    answered, arrived = asyncio.Event(), asyncio.Future()
+    async with await asyncio.start_server(accept_first, "127.0.0.1", 0) as listener:
+        origin = Origin(Remote(f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/", {}, None, None), 20)
+        assert (await origin.request("POST", "/", {}, bytes(30_000_000))).status == 202
+        answered.set()
+        assert await arrived == 30_000_000
+        await origin.close()
