@@ -11,11 +11,13 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import delete, select, update
 
+from gateway.audit import batches
 from gateway.audit import log as log_module
 from gateway.audit.upkeep import Upkeep
 from gateway.config.audit import Keeping
 from gateway.config.loading import load
 from gateway.config.problems import PolicyError
+from gateway.crowd import crowd
 from gateway.store.database import StoreError
 from gateway.store.tables import audit_chains
 from tests.support.outside import ROOT
@@ -253,3 +255,26 @@ def test_an_included_file_cannot_shorten_retention(site):
     site.policy.with_name("team.yaml").write_text("audit: {delete_after: 1s}\n")
     with pytest.raises(PolicyError, match="cannot set delete_after"):
         load(site.policy)
+
+
+async def test_a_new_file_begins_with_its_link_though_records_are_waiting(site, running, monkeypatch):
+    monkeypatch.setattr(crowd, "is_dense", True)
+    async with asyncio.timeout(20):
+        while len(site.files()) < 2 or not site.files()[1].stat().st_size:
+            await batches.write(running, {"event": "x"})
+    assert json.loads(site.files()[1].read_text().partition("\n")[0])["event"] == "audit.rotated"
+
+
+async def test_records_that_share_a_write_keep_their_order(site, running, monkeypatch):
+    async def note(n):
+        batches.note(running, {"event": "x", "n": n})
+
+    async def alone(n):
+        running.write({"event": "x", "n": n})
+
+    def write(n):
+        return batches.write(running, {"event": "x", "n": n})
+
+    monkeypatch.setattr(crowd, "is_dense", True)
+    await asyncio.gather(*(way(n) for n, way in enumerate([write, note, write, alone, note, write])))
+    assert [record["n"] for record in site.read("search") if "n" in record] == list(range(6))

@@ -212,21 +212,6 @@ async def test_a_server_that_is_replaced_waits_for_a_call_that_was_allowed(gatew
     assert_decided_under_the_policy_in_force(gateway)
 
 
-async def test_each_new_audit_file_begins_with_its_link_though_a_crowd_is_waiting(gateways, mocks, tmp_path):
-    async def keep_calling(n):
-        while len(gateway.records("audit.rotated")) < 3:
-            await asyncio.sleep(n * 0.005)
-            await wire.call("echo")
-
-    policy = {"servers": {"s": (await mocks()).tool("echo").spec()}}
-    audit = {"rotate_at": "2KB", "compress_after": "never"}
-    patch = ALWAYS + SLOWLY.replace("0.05", "0.3")
-    gateway = await crowded(gateways, tmp_path, patch, audit=audit, **policy)
-    wire = await gateway.wire()
-    await asyncio.gather(*map(keep_calling, range(0, 200, 25)))
-    assert {record["seq"] for record in gateway.records("audit.rotated")} == {1}
-
-
 DYING = """
 import os, gateway.endpoint.connections
 

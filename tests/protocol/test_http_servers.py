@@ -4,6 +4,8 @@ import asyncio
 import gzip
 import json
 import re
+import ssl
+from types import SimpleNamespace
 
 import pytest
 
@@ -56,13 +58,12 @@ class Handwritten:
 
 @pytest.fixture
 async def server(request, tmp_path):
-    made, is_secure = Handwritten(), getattr(request, "param", "http") == "https"
-    authority = CertificateAuthority(tmp_path, "ca") if is_secure else None
+    made, scheme = Handwritten(), getattr(request, "param", "http")
+    authority = CertificateAuthority(tmp_path, "ca") if scheme == "https" else None
     listener = await asyncio.start_server(made.serve, "127.0.0.1", 0, ssl=authority and authority.listener())
     made.host = f"127.0.0.1:{listener.sockets[0].getsockname()[1]}"
-    made.spec = {"url": f"http://{made.host}/m%20cp?a=b"}
-    if authority:
-        made.spec = {"url": f"https://{made.host}/mcp", "tls": {"ca": authority.file}}
+    made.spec = {"url": f"{scheme}://{made.host}/m%20cp?a=b"}
+    made.authority = authority and authority.file
     yield made
     listener.close()
     for writer in made.writers:
@@ -110,11 +111,14 @@ async def test_a_response_that_breaks_off_or_is_not_http_is_not_asked_for_again(
 
 
 @pytest.mark.parametrize("server", ["http", "https"], indirect=True)
-async def test_a_request_that_is_refused_unread_gives_up_its_connection(gateways, server):
-    wire = await (await gateways(servers={"s": server.spec})).wire()
-    assert "HTTP 413" in (await wire.call("t", {"text": "x" * 30_000_000})).text
-    # On the same connection, these would wait behind the rest of that request.
-    assert [(await asyncio.wait_for(wire.call("t"), 20)).text for _ in range(4)] == ["done"] * 4
+async def test_a_request_that_is_refused_unread_gives_up_its_connection(server):
+    trusted = server.authority and SimpleNamespace(context=ssl.create_default_context(cafile=server.authority))
+    origin = Origin(Remote(server.spec["url"], {}, None, trusted), 20)
+    assert (await origin.request("POST", "/", {}, bytes(30_000_000))).status == 413
+    # On the same connection, this would wait behind the rest of that request.
+    small = origin.request("POST", "/", {}, b'{"id": 1, "method": "ping"}')
+    assert (await asyncio.wait_for(small, 10)).status == 200
+    await origin.close()
 
 
 @pytest.mark.parametrize(("headers", "agent"), [({}, "mcp-gateway/"), ({"user-agent": "ours"}, "ours")])
