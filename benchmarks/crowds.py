@@ -47,7 +47,7 @@ def _call_large(name: str, port: int, bearer: str) -> None:
 
 
 async def _stalls(stack: ExitStack) -> None:
-    print("| Small calls beside another caller's | Calls | Median | Slowest |\n| --- | --: | --: | --: |")
+    print("| Small calls beside another caller's | Calls | Median | p99 | Slowest |\n| --- |" + " --: |" * 4)
     other = secrets.token_urlsafe()
     for label, settings in {"": {}, ", masked": {"results": [{"id": "m", "tools": "*/*", "mask": "secrets"}]}}.items():
         front = await turns.gateway(stack, more_agents=[other], **settings)
@@ -66,7 +66,8 @@ async def _stalls(stack: ExitStack) -> None:
             if large.exitcode:
                 raise SystemExit(f"{name} failed")
             times.sort()
-            print(f"| `{name}`{label} | {len(times):,} | {times[len(times) // 2]:.1f} ms | {times[-1]:.0f} ms |")
+            median, p99 = times[len(times) // 2], times[len(times) * 99 // 100]
+            print(f"| `{name}`{label} | {len(times):,} | {median:.1f} ms | {p99:.0f} ms | {times[-1]:.0f} ms |")
 
 
 async def _measure(_: ExitStack) -> None:

@@ -1,7 +1,7 @@
 """HTTP requests to one origin, on aiohttp's pool, parser and writer.
 
 Its `ClientSession` is left out: that prepares every request for cookies, redirects, proxies and tracing, none of which
-a server gets from us, at a cost of a fifth of a call.
+a server gets from us, at a cost of over a quarter of a call.
 """
 
 import aiohttp
