@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from gateway.config.policy import Launch
+from gateway.crowd import crowd
 from gateway.protocol.jsonrpc import MAX_MESSAGE_BYTES, Json
 from gateway.text import clip
 from gateway.upstream import sandbox
@@ -65,17 +66,19 @@ class Stdio(Transport, asyncio.SubprocessProtocol):
         elif self._input.get_write_buffer_size() > MAX_MESSAGE_BYTES:
             raise NotSent("is not reading its input")
         else:
-            if not self._unwritten:
-                asyncio.get_running_loop().call_soon(self._write)
             self._unwritten += data, b"\n"
+            if not crowd.is_dense:
+                self._write()
+            elif len(self._unwritten) == 2:
+                crowd.afterwards(self._write)
             if exchange:
                 self._messages.expect_response()
 
     def _write(self) -> None:
-        """One system call for all that this turn of the loop has to say."""
+        """One system call for all that a crowd has to say."""
         lines, self._unwritten = self._unwritten, []
-        if not self._input.is_closing():
-            self._input.write(b"".join(lines))
+        if lines and not self._input.is_closing():
+            self._input.writelines(lines)
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
