@@ -10,7 +10,7 @@ from benchmarks import ROOT
 from benchmarks.processes import SetupError
 
 CACHE = ROOT / ".cache" / "benchmarks"
-PINS = {"mcp-proxy": "0.13.0", "fastmcp": "4.2.12", "contextforge": "1.1.0"}
+PINS = {"mcp-proxy": "0.13.0", "fastmcp": "4.2.13", "contextforge": "1.1.0"}
 _DISTRIBUTIONS = {"contextforge": "mcp-contextforge-gateway"}
 # ContextForge has no release for the gateway's Python.
 PYTHONS = {"contextforge": "python3.13"}
