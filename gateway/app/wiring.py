@@ -25,7 +25,7 @@ from gateway.console.parts import Parts
 from gateway.console.signin import SignIn
 from gateway.endpoint.mcp import McpEndpoint
 from gateway.pipeline import Pipeline
-from gateway.relay import filing
+from gateway.relay import filing, parked
 from gateway.relay.dues import Dues
 from gateway.relay.records import Records
 from gateway.relay.states import States
@@ -78,7 +78,7 @@ class Gateway:
         self._desk = desk = Desk(in_force, around.database, around.audit, around.redactor, secret)
         records, states = Records(around.audit, around.redactor, desk), States(secret, database.replica)
         self._tasks = tasks = Tasks(self.fleet, records, secret)
-        views = Views(in_force, self.fleet)
+        self._views = views = Views(in_force, self.fleet)
         self._labels = labels = Labels(around.database, around.audit)
         self._meter, self._services = Meter(around.database), Services()
         dues = Dues(self._meter, labels, records)
@@ -147,6 +147,8 @@ class Gateway:
                 self._authenticator.failures.flush()
                 self._authenticator.tokens.tend()
                 self.mcp.cut_off_revoked()
+                for line in self._switchboard:
+                    parked.tend(line, self.in_force.policy, self._authenticator, self._views)
                 self.mcp.hub.tend()
                 self.mcp.sessions.tidy()
                 if self._accounts:

@@ -59,14 +59,24 @@ def span_of(folder: Path, chain: str) -> Span | None:
     for suffix in (SUFFIX, PACKED):
         try:
             found = os.stat(f"{folder}/{chain}{suffix}")
-            return _span(folder, chain, (found.st_ino, found.st_size, found.st_mtime_ns))
+            version, known = (found.st_ino, found.st_size, found.st_mtime_ns), _known(folder, chain)
+            if (span := known.get(version)) is None:
+                span = _span(folder, chain)
+                known.clear()
+                known[version] = span
+            return span
         except FileNotFoundError:
             continue
     return None
 
 
 @lru_cache(20_000)
-def _span(folder: Path, chain: str, _version: object) -> Span:
+def _known(folder: Path, chain: str) -> dict[object, Span]:
+    """The span of a file's latest version. One that is being written has a new version at every look."""
+    return {}
+
+
+def _span(folder: Path, chain: str) -> Span:
     with open_chain(folder, chain) as file:
         try:
             first = time_of(file.readline()) or EARLIEST

@@ -40,14 +40,14 @@ class Upkeep:
                         await self._delete(span, path, now - keeping.delete_after)
 
     async def compress(self, keeping: Keeping, now: float) -> None:
-        for span, path in await asyncio.to_thread(self._older_than, now - keeping.compress_after):
+        for span, path in await asyncio.to_thread(self._older_than, now - keeping.compress_after, SUFFIX):
             if span.end and span not in self._spared:
                 await asyncio.to_thread(self._compress, span, path)
 
-    def _older_than(self, moment: float) -> list[tuple[files.Span, Path]]:
+    def _older_than(self, moment: float, ending: str = "") -> list[tuple[files.Span, Path]]:
         if moment < 0:
             return []
-        paths = files.listing(self._folder)
+        paths = {chain: path for chain, path in files.listing(self._folder).items() if path.name.endswith(ending)}
         spans = filter(
             None, (files.span_of(self._folder, chain) for chain in sorted(paths) if self._opens(paths[chain]))
         )

@@ -180,7 +180,7 @@ class Policy:
         return self.authorization, self.approval, self.limits, self.labels, self.results
 
     def forget(self) -> None:
-        """Drop what was looked up. A call that waits for an answer keeps its policy for minutes after a reload."""
+        """Drop what was looked up. A call that waits may keep its policy for minutes after a reload."""
         self._bearings.clear()
         for rules in (self.visibility, *self._on_calls, self.reveal):
             rules.forget()

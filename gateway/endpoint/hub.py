@@ -54,7 +54,7 @@ class Subscription:
 
 @dataclass(eq=False)
 class Subscriber:
-    request: Request  # the latest, for its viewer and credential
+    request: Request  # the latest, for its viewer and credential; without its params or reply
     seen: dict[str, bytes]  # a digest of each kind of list, as its client last had it
     kinds: tuple[str, ...] = eras.LIST_KINDS
     subscriptions: dict[str, Subscription] = field(default_factory=dict)
@@ -93,9 +93,9 @@ class Hub:
             self._by_caller.setdefault(request.viewer.caller.id, set()).add(subscriber)
             if request.session:
                 self.of_session[request.session] = subscriber
-        # A session lasts a day, and must not keep a body that may be megabytes long.
+        # A session lasts a day, and must not keep a body that may be megabytes long, nor a closed connection.
         trace = str(request.meta.get("traceparent", ""))[:_LONGEST_TRACEPARENT]
-        subscriber.request = replace(request, params={}, meta={"traceparent": trace})
+        subscriber.request = replace(request, params={}, meta={"traceparent": trace}, reply=None)
         return subscriber
 
     def _digests_of(self, view: View) -> dict[str, bytes]:

@@ -114,7 +114,7 @@ class Dispatcher:
         except asyncio.CancelledError:
             cause = line.cause
             outcome = "unknown" if sent and cause in (None, "timeout", "shutdown") else "cancelled"
-            reason = "it was denied midway" if isinstance(cause, Refusal) else cause or "shutdown"
+            reason = f"it was {cause.status} midway" if isinstance(cause, Refusal) else cause or "shutdown"
             if isinstance(cause, Refusal):
                 raise cause from None
             if cause in ("timeout", "shutdown"):

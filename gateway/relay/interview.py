@@ -104,6 +104,7 @@ class Interview:
         shown, answers = self.screen(asked)
         given = {key: early.pop(key) for key in shown if early and key in early}
         if open_ := {key: question for key, question in shown.items() if key not in given}:
+            self.line.asking = self.call
             try:
                 given |= await self.line.ask(open_)
                 if self.line.cause is None:
@@ -115,6 +116,9 @@ class Interview:
             except Refusal:
                 self.record(shown, "decline", "its call may no longer go on")
                 raise
+            finally:
+                if not self.line.questions_open:
+                    self.line.asking = None
         return answers | {key: self.check(shown[key], given[key]) for key in shown}
 
     async def recheck(self) -> None:

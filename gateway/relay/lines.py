@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json, RpcError, mapping
-from gateway.relay.calls import Refusal, Request
+from gateway.relay.calls import Call, Refusal, Request
 from gateway.relay.states import LIFETIME, States
 
 Cause = Literal["cancelled", "timeout", "unanswered", "revoked", "shutdown"] | Refusal
@@ -49,6 +49,7 @@ class Line(Struct, eq=False):
     _hold_ticks: int = 0
     _progress: float = -math.inf
     parked: str | None = None  # the token that resumes it
+    asking: Call | None = None  # the call whose questions are open
     _open: dict[str, tuple[Json, asyncio.Future[Any]]] | None = None
     _outcome: bytes | RpcError | None = None
 
@@ -193,5 +194,9 @@ class Line(Struct, eq=False):
         self.over = True
         if self.parked:
             self._outcome = outcome
+            for error in (outcome, self.cause):
+                if isinstance(error, Exception):
+                    # These lead to the call and all that it holds.
+                    error.__traceback__ = error.__context__ = None
         else:
             await self.request.reply.finish(outcome)

@@ -2,6 +2,9 @@
 
 import signal
 
+import pytest
+
+from tests.protocol import asking
 from tests.protocol.listening import listening
 from tests.support.running import eventually
 
@@ -77,3 +80,46 @@ async def test_no_cache_keeps_the_rules_of_replaced_policies(gateways, mocks, tm
         return 0 < await alive(gateway) <= usual + 4
 
     await eventually(is_as_usual)
+
+
+async def park(gateway):
+    """Returns what goes on with the call."""
+    wire, questions = await gateway.wire(capabilities=asking.ABLE), {"q": asking.form()}
+    parked = (await wire.call("ask", questions)).result
+    answers = dict.fromkeys(parked["inputRequests"], asking.accept(name="Ann"))
+    return lambda: wire.call("ask", questions, requestState=parked["requestState"], inputResponses=answers)
+
+
+@pytest.mark.parametrize("server_era", ["legacy", "modern"])
+async def test_parked_calls_keep_no_old_policy_and_still_go_on(gateways, mocks, tmp_path, server_era):
+    mock, parked = (await mocks(server_era, "http")).tool("ask", asking.ask), []
+    gateway = await start_counting(gateways, tmp_path, "Policy", servers={"s": mock.spec()})
+    for n in range(7):
+        parked.append(await park(gateway))
+        await gateway.reload(admins=f"group:{n}")
+
+    async def are_few():
+        return 0 < await alive(gateway) <= 3
+
+    await eventually(are_few)
+    for go_on in parked:
+        assert asking.heard((await go_on()).result) == {"q": asking.accept(name="Ann")}
+
+
+@pytest.mark.parametrize("server_era", ["legacy", "modern"])
+async def test_parked_calls_end_with_their_server_and_say_so(gateways, mocks, tmp_path, server_era):
+    mock, parked = (await mocks(server_era)).tool("ask", asking.ask), []
+    gateway = await start_counting(gateways, tmp_path, "Policy", servers={"s": mock.spec(timeout="2s")})
+    for n in range(1, 7):
+        parked.append(await park(gateway))
+        await gateway.reload(servers={"s": mock.spec(timeout="2s", env={"N": str(n)})})
+        await eventually(lambda n=n: len(gateway.records("server.stopped")) == n, 30)
+
+    async def are_few():
+        return 0 < await alive(gateway) <= 3
+
+    await eventually(are_few)
+    received = len(mock.calls)
+    for go_on in parked:
+        assert "may have run" in (await go_on()).text
+    assert len(mock.calls) == len(gateway.records("call.finished")) == received
