@@ -6,8 +6,9 @@ from gateway.authentication.authenticator import Authenticator
 from gateway.authentication.failures import Unauthenticated
 from gateway.config.policy import Policy
 from gateway.relay import reading
-from gateway.relay.calls import Refusal
+from gateway.relay.dispatch import failure
 from gateway.relay.lines import Line
+from gateway.upstream.failures import Unanswered
 from gateway.visibility.views import Views
 
 
@@ -16,8 +17,7 @@ def tend(line: Line, policy: Policy, authenticator: Authenticator, views: Views)
     if not line.parked or (call := line.asking) is None:
         return
     if call.server.state == "stopped":
-        text = f"The server {call.server.id} was stopped. The call may have run, so check before repeating it."
-        line.abort(Refusal("failed", text, call.subject["call_id"]))
+        line.abort(failure(call, Unanswered("was stopped")))
     elif call.policy is not policy and call.request.method in reading.CALLS:
         try:
             viewer = replace(call.request.viewer, caller=authenticator.identify(line.request.credential))
